@@ -72,6 +72,7 @@ struct Probe {
   std::string_view proves;
   void (*run)(ProbeContext&) = nullptr;
   std::vector<Metric> metrics;  // all that it may report, so that --expect can refuse a mistyped name
+  void (*prepare)() = nullptr;  // starts work that needs no GPU, and that can go on while the context is made
 
   bool runs_kernels = !passive();      // so a pass shows that the GPU computes
   bool takes_turns = false;            // it runs on one GPU at a time

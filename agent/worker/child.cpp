@@ -97,8 +97,9 @@ class Session {
                            .guest = reply.guest,
                            .host = reply.host};
       if (task.host) reply.host = *task.host;
-      for (const std::string& uuid : task.uuids) context.gpus.push_back(&open(uuid));
       const Probe& probe = traits_of(task.probe);
+      if (probe.prepare && gpus_.empty()) probe.prepare();
+      for (const std::string& uuid : task.uuids) context.gpus.push_back(&open(uuid));
       const auto lacks_fatbin = [](const cuda::Gpu* gpu) { return gpu->fatbin_refused; };
       if (probe.needs_fatbin && std::ranges::any_of(context.gpus, lacks_fatbin)) {
         result.skipped = no_code_for_gpu;

@@ -104,6 +104,8 @@ inline constexpr Result error_unknown = 999;
   CALL(cuMemHostAlloc, , void**, std::size_t, unsigned)                                                        \
   CALL(cuMemHostGetDevicePointer, _v2, Address*, void*, unsigned)                                              \
   CALL(cuMemFreeHost, , void*)                                                                                 \
+  CALL(cuMemHostRegister, _v2, void*, std::size_t, unsigned)                                                   \
+  CALL(cuMemHostUnregister, , void*)                                                                           \
   CALL(cuMemcpyHtoDAsync, _v2, Address, const void*, std::size_t, StreamHandle)                                \
   CALL(cuMemcpyDtoHAsync, _v2, void*, Address, std::size_t, StreamHandle)                                      \
   CALL(cuMemcpyPeerAsync, , Address, ContextHandle, Address, ContextHandle, std::size_t, StreamHandle)         \

@@ -101,4 +101,12 @@ class PinnedArray : Owned<void*, cuMemFreeHost> {
   std::size_t count_;
 };
 
+// Pins memory that the caller already has, and that must outlive this.
+struct Registration : Owned<void*, cuMemHostUnregister> {
+  Registration(void* address, std::size_t bytes) {
+    cuMemHostRegister(address, bytes, 0);
+    handle_ = address;
+  }
+};
+
 }  // namespace gpuproof::cuda

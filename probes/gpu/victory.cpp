@@ -3,11 +3,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "kernels-fatbin/saxpy.hpp"
 #include "probes/cuda/gpu.hpp"
+#include "probes/gpu/victory_memory.hpp"
 #include "probes/gpu/victory_verifier.hpp"
+#include "probes/guest/confidential.hpp"
 #include "probes/probe.hpp"
 
 namespace gpuproof {
@@ -15,12 +16,10 @@ namespace {
 
 using namespace cuda;
 using victory::n;
+using victory::parts;
+using victory::stream_bounds;
+using victory::streams;
 
-// The vectors travel in parts on two streams, so that one part comes down while the next goes up.
-constexpr unsigned parts = 4;
-constexpr unsigned streams = 2;
-constexpr unsigned part_size = n / parts;
-constexpr unsigned stream_size = 2 * n / streams;
 constexpr unsigned nan_bits = 0xffffffff;
 
 unsigned spare_cores() {
@@ -32,56 +31,52 @@ unsigned spare_cores() {
 // Between checks the device's x and y and the host's result hold NaN, so no dropped copy or launch
 // can pass on an earlier check's data.
 struct Buffers {
-  PinnedArray<float> host{3 * n + streams};
-  std::span<float> inputs = host.span().first(2 * n), result = host.span().subspan(2 * n, n);
-  std::span<float> poison_seen = host.span().last(streams);
+  victory::PinnedVectors pinned;
+  victory::Vectors& host = *pinned;
+  // Tenants use the driver's own pinned memory, so the check does too.
+  PinnedArray<float> allocated{streams};
+  std::span<float> poison_seen = allocated.span();
   DeviceArray<float> device{2 * n};
   std::vector<Stream> stream{streams};
-  std::vector<Event> landed{parts};
-  victory::Verifier verifier{result, spare_cores()};
+  std::vector<Event> landed{parts.size()};
+  victory::Verifier verifier{host.result, spare_cores()};
 
-  // Where a part's x lies, with its y behind it. The parts of one stream lie together.
-  static unsigned place_of(unsigned part) { return part % streams * stream_size + part / streams * 2 * part_size; }
-
-  Buffers() {
+  // A confidential guest's own memory is encrypted, so only the driver can give memory that the GPU reads.
+  explicit Buffers(const Paths& paths) : pinned(!confidential_guest(Sysroot(paths.sysroot))) {
     for (unsigned each = 0; each < streams; ++each) poison_device(each);
-    for (unsigned part = 0; part < parts; ++part) {
-      const std::span<float> both = inputs.subspan(place_of(part), 2 * part_size);
-      victory::fill_inputs(both.first(part_size), both.last(part_size), part * part_size);
-    }
-    std::memset(result.data(), 0xff, result.size_bytes());
   }
 
   void poison_device(unsigned each) const {
-    cuMemsetD32Async(device.at(each * stream_size), nan_bits, stream_size, stream[each]);
+    const unsigned first = stream_bounds[each];
+    cuMemsetD32Async(device.at(first), nan_bits, stream_bounds[each + 1] - first, stream[each]);
   }
 };
 
-void queue_part(Gpu& gpu, Buffers& b, unsigned part) {
-  const Stream& stream = b.stream[part % streams];
-  const unsigned x = Buffers::place_of(part), y = x + part_size;
-  cuMemcpyHtoDAsync(b.device.at(x), &b.inputs[x], 2 * part_size * sizeof(float), stream);
+void queue_part(Gpu& gpu, Buffers& b, const victory::Part& part, const Event& landed) {
+  const Stream& stream = b.stream[part.stream];
+  const unsigned x = part.place, y = x + part.size;
+  cuMemcpyHtoDAsync(b.device.at(x), &b.host.inputs[x], 2 * part.size * sizeof(float), stream);
   for (const float a : victory::alphas)
-    gpu.launch(kernels::Saxpy{b.device.pointer(x), b.device.pointer(y), a, part_size}, part_size / 256, 256, stream);
-  cuMemcpyDtoHAsync(&b.result[part * part_size], b.device.at(y), part_size * sizeof(float), stream);
-  cuEventRecord(b.landed[part], stream);
+    gpu.launch(kernels::Saxpy{b.device.pointer(x), b.device.pointer(y), a, part.size}, part.size / 256, 256, stream);
+  cuMemcpyDtoHAsync(&b.host.result[part.first], b.device.at(y), part.size * sizeof(float), stream);
+  cuEventRecord(landed, stream);
 }
 
 void run(ProbeContext& context) {
   Gpu& gpu = context.gpu();
-  if (!gpu.victory_buffers) gpu.victory_buffers = std::make_shared<Buffers>();
+  if (!gpu.victory_buffers) gpu.victory_buffers = std::make_shared<Buffers>(context.paths);
   Buffers& b = *static_cast<Buffers*>(gpu.victory_buffers.get());
 
-  for (unsigned part = 0; part < parts; ++part) queue_part(gpu, b, part);
+  for (unsigned each = 0; each < parts.size(); ++each) queue_part(gpu, b, parts[each], b.landed[each]);
   b.verifier.begin();
   for (unsigned each = 0; each < streams; ++each) {
     b.poison_device(each);
     b.poison_seen[each] = 0;
-    cuMemcpyDtoHAsync(&b.poison_seen[each], b.device.at((each + 1) * stream_size - 1), sizeof(float), b.stream[each]);
+    cuMemcpyDtoHAsync(&b.poison_seen[each], b.device.at(stream_bounds[each + 1] - 1), sizeof(float), b.stream[each]);
   }
-  for (unsigned part = 0; part < parts; ++part) {
-    cuEventSynchronize(b.landed[part]);
-    b.verifier.arrived((part + 1) * victory::Verifier::slices / parts);
+  for (unsigned each = 0; each < parts.size(); ++each) {
+    cuEventSynchronize(b.landed[each]);
+    b.verifier.arrived((parts[each].first + parts[each].size) / victory::Verifier::slice_size);
   }
   const victory::Tally tally = b.verifier.finish();
   for (const Stream& stream : b.stream) cuStreamSynchronize(stream);
@@ -107,6 +102,7 @@ Probe victory_probe() {
           .lane = Lane::gpu,
           .proves = "A million floats go to the GPU, through two SAXPY launches and back, and every one is right",
           .run = run,
+          .prepare = victory::fill_vectors_ahead,
           .essential = true,
           .needs_fatbin = false};
 }

@@ -13,6 +13,7 @@ namespace gpuproof::victory {
 class Verifier {
  public:
   static constexpr unsigned slices = 64;
+  static constexpr unsigned slice_size = n / slices;
 
   Verifier(std::span<float> result, unsigned threads);
   ~Verifier();
@@ -22,7 +23,7 @@ class Verifier {
   Tally finish();                      // after all have arrived
 
  private:
-  bool verify_one();
+  std::span<float> verify_one();  // the slice, or nothing if none is waiting
   void work();
 
   std::span<float> result_;

@@ -37,6 +37,7 @@ def test_level_victory_reads_the_guest_only_to_explain_a_failure(guest):
         ("fault=crash", "driver_crash", "cuLaunchKernel"),
         ("hang=cuInit", "driver_hang", "cuInit"),
         ("fail=cuMemAlloc,error=700", "cuda_error", " at cuMemAlloc\n"),
+        ("hang=cuMemHostRegister", "driver_hang", "cuMemHostRegister"),
     ],
 )
 def test_fault_is_named_and_leaves_no_worker(guest, fault, code, said):
@@ -45,6 +46,26 @@ def test_fault_is_named_and_leaves_no_worker(guest, fault, code, said):
     assert done.returncode == 1
     assert f"CAUSE {code} " in done.stdout and said in done.stdout and done.stdout.endswith("\nSTATUS FAIL\n")
     assert not any(running(pid) for pid, _, _ in guest.calls())
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [("", "healthy"), ("fault=flip", "broken")])
+def test_victory_check_works_where_the_driver_registers_no_memory(guest, fault, verdict):
+    guest.simulate(f"fail=cuMemHostRegister,error=801,{fault}")
+    assert guest.check("--level", "victory")["verdict"] == verdict
+    assert len(guest.calls("cuMemHostRegister")) == 1 and len(guest.calls("cuMemHostAlloc")) == 2
+
+
+def test_victory_check_fails_where_tenants_would_get_no_pinned_memory(guest):
+    guest.simulate("fail=cuMemHostAlloc,error=304")
+    done = guest.run("check", "--level", "victory")
+    assert done.returncode == 1 and "cuMemHostAlloc" in done.stdout
+
+
+def test_confidential_guest_does_not_register_its_encrypted_memory(guest):
+    (guest.folder / "root/dev").mkdir()
+    (guest.folder / "root/dev/sev-guest").touch()
+    assert guest.check("--level", "victory")["verdict"] == "healthy"
+    assert not guest.calls("cuMemHostRegister")
 
 
 def test_missing_library_is_a_verdict(guest):

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "probes/gpu/victory_memory.hpp"
 #include "probes/gpu/victory_verifier.hpp"
 
 namespace gpuproof::victory {
@@ -40,7 +41,20 @@ TEST(Victory, EveryElementIsHeldToTheTolerance) {
   }
 }
 
-TEST(Victory, CrewFindsOneWrongElementAnywhereRunAfterRun) {
+// A stream overwrites its own share with NaN while the other may still be at work.
+TEST(Victory, PartsCoverTheVectorsAndEachStreamsShareOnce) {
+  unsigned next = 0;
+  auto places = stream_bounds;
+  for (const Part& part : parts) {
+    EXPECT_EQ(part.first, std::exchange(next, next + part.size));
+    EXPECT_EQ(part.place, std::exchange(places[part.stream], places[part.stream] + 2 * part.size));
+    EXPECT_EQ(part.size % Verifier::slice_size, 0);
+  }
+  EXPECT_EQ(next, n);
+  for (unsigned stream = 0; stream < streams; ++stream) EXPECT_EQ(places[stream], stream_bounds[stream + 1]);
+}
+
+TEST(Victory, VerifierFindsOneWrongElementAnywhereRunAfterRun) {
   const std::vector<float> right = right_result();
   std::vector<float> y(n);
   Verifier verifier(y, 3);

@@ -14,6 +14,7 @@ struct Allocation {
   std::size_t bytes;
   bool on_device;
   bool stuck;
+  bool registered = false;  // the memory is the caller's own
 };
 
 std::map<char*, Allocation, std::greater<>> allocations;
@@ -43,7 +44,8 @@ char* allocate(Context& context, std::size_t bytes, bool on_device) {
 
 void release(void* base, bool on_device) {
   const auto found = allocations.find(static_cast<char*>(base));
-  require(found != allocations.end() && found->second.on_device == on_device, invalid_value);
+  require(found != allocations.end() && found->second.on_device == on_device && !found->second.registered,
+          invalid_value);
   const Allocation allocation = found->second;
   for (const auto& context : contexts.live) finish_all(*context.second);
   --allocation.context->handles;
@@ -144,6 +146,25 @@ Result cuMemHostGetDevicePointer_v2(Address* address, void* host, unsigned) {
 
 Result cuMemFreeHost(void* address) {
   return call_in_context("cuMemFreeHost", [&](Context&) { release(address, false); });
+}
+
+Result cuMemHostRegister_v2(void* address, std::size_t bytes, unsigned) {
+  return call_in_context("cuMemHostRegister", [&](Context& context) {
+    require(address && bytes > 0, invalid_value);
+    require(!find(address, 1, invalid_value), already_registered);
+    allocations[static_cast<char*>(address)] = {.context = &context, .bytes = bytes, .registered = true};
+    ++context.handles;
+  });
+}
+
+Result cuMemHostUnregister(void* address) {
+  return call_in_context("cuMemHostUnregister", [&](Context&) {
+    const auto found = allocations.find(static_cast<char*>(address));
+    require(found != allocations.end() && found->second.registered, not_registered);
+    finish_all(*found->second.context);
+    --found->second.context->handles;
+    allocations.erase(found);
+  });
 }
 
 Result cuMemcpyHtoDAsync_v2(Address to, const void* from, std::size_t bytes, StreamHandle handle) {

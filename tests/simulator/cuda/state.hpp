@@ -45,6 +45,8 @@ enum Error : Result {
   peer_access_already_enabled = 704,
   peer_access_not_enabled = 705,
   too_many_peers = 711,
+  already_registered = 712,
+  not_registered = 713,
   system_not_ready = 802,
 };
 
