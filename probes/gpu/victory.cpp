@@ -33,7 +33,7 @@ unsigned spare_cores() {
 struct Buffers {
   victory::PinnedVectors pinned;
   victory::Vectors& host = *pinned;
-  // Tenants use the driver's own pinned memory, so the check does too.
+  // These few bytes come from the driver, so that a driver which gives tenants no pinned memory cannot pass.
   PinnedArray<float> allocated{streams};
   std::span<float> poison_seen = allocated.span();
   DeviceArray<float> device{2 * n};

@@ -1,37 +1,57 @@
 #include "probes/gpu/victory_memory.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <future>
+#include <system_error>
 
 namespace gpuproof::victory {
 namespace {
 
 std::future<std::unique_ptr<Vectors>> filled_ahead;
 
-std::unique_ptr<Vectors> filled_vectors() {
-  auto vectors = std::make_unique_for_overwrite<Vectors>();
+void fill(Vectors& vectors) {
   for (const Part& part : parts) {
-    const std::span<float> both = std::span(vectors->inputs).subspan(part.place, 2 * part.size);
+    const std::span<float> both = std::span(vectors.inputs).subspan(part.place, 2 * part.size);
     fill_inputs(both.first(part.size), both.last(part.size), part.first);
   }
-  std::memset(vectors->result.data(), 0xff, sizeof vectors->result);
+  std::memset(vectors.result.data(), 0xff, sizeof vectors.result);
+}
+
+// Null if there is no room, which the driver's own allocation then reports.
+std::unique_ptr<Vectors> filled_vectors() {
+  std::unique_ptr<Vectors> vectors(new (std::nothrow) Vectors);
+  if (vectors) fill(*vectors);
   return vectors;
+}
+
+// A healthy platform may not let memory be registered. Any other error fails the check.
+bool is_refusal(const Fault& fault) {
+  using namespace cuda;
+  constexpr Result refusals[] = {error_invalid_value, error_out_of_memory, error_operating_system, error_not_permitted,
+                                 error_not_supported};
+  return fault.kind == FaultKind::library || std::ranges::count(refusals, fault.code) > 0;
 }
 
 }  // namespace
 
-// Under a process limit, std::async leaves the work to whoever asks for the result.
-void fill_vectors_ahead() { filled_ahead = std::async(filled_vectors); }
+void fill_vectors_ahead() {
+  try {
+    filled_ahead = std::async(std::launch::async, filled_vectors);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+    // Under a process limit they are filled when they are needed.
+  }
+}
 
 PinnedVectors::PinnedVectors(bool may_register) : own_(filled_ahead.valid() ? filled_ahead.get() : filled_vectors()) {
   try {
-    if (may_register) registered_.emplace(own_.get(), sizeof(Vectors));
-  } catch (const Fault&) {  // NOLINT(bugprone-empty-catch)
-    // Not every platform registers memory. If the driver or the GPU is at fault, the calls that follow fail too.
+    if (own_ && may_register) registered_.emplace(own_.get(), sizeof(Vectors));
+  } catch (const Fault& fault) {
+    if (!is_refusal(fault)) throw;
   }
   if (registered_) return;
-  allocated_.emplace(1).span().front() = *own_;
   own_.reset();
+  fill(allocated_.emplace(1).span().front());
 }
 
 }  // namespace gpuproof::victory

@@ -37,6 +37,7 @@ def test_level_victory_reads_the_guest_only_to_explain_a_failure(guest):
         ("fault=crash", "driver_crash", "cuLaunchKernel"),
         ("hang=cuInit", "driver_hang", "cuInit"),
         ("fail=cuMemAlloc,error=700", "cuda_error", " at cuMemAlloc\n"),
+        ("fail=cuMemHostRegister,error=700", "cuda_error", " at cuMemHostRegister\n"),
         ("hang=cuMemHostRegister", "driver_hang", "cuMemHostRegister"),
     ],
 )
@@ -48,9 +49,12 @@ def test_fault_is_named_and_leaves_no_worker(guest, fault, code, said):
     assert not any(running(pid) for pid, _, _ in guest.calls())
 
 
-@pytest.mark.parametrize(("fault", "verdict"), [("", "healthy"), ("fault=flip", "broken")])
-def test_victory_check_works_where_the_driver_registers_no_memory(guest, fault, verdict):
-    guest.simulate(f"fail=cuMemHostRegister,error=801,{fault}")
+@pytest.mark.parametrize(
+    ("settings", "verdict"),
+    [*((f"error={code}", "healthy") for code in (1, 2, 304, 800, 801)), ("error=801,fault=flip", "broken")],
+)
+def test_victory_check_works_where_the_driver_registers_no_memory(guest, settings, verdict):
+    guest.simulate(f"fail=cuMemHostRegister,{settings}")
     assert guest.check("--level", "victory")["verdict"] == verdict
     assert len(guest.calls("cuMemHostRegister")) == 1 and len(guest.calls("cuMemHostAlloc")) == 2
 
