@@ -67,7 +67,11 @@ def serving(gpuproof: str, *options: str, env: dict[str, str] | None = None) -> 
                     if process.poll() is not None:
                         raise SystemExit(Path(log.name).read_text())
                     time.sleep(0.01)
-                yield Daemon(process.pid, path, Path(log.name), client.makefile("rwb"))
+                stream = client.makefile("rwb")
+                # The daemon closes a connection whose first request takes 10 s to come.
+                client.sendall(b'{"jsonrpc": "2.0", "id": 0, "method": "ping"}\n')
+                stream.readline()
+                yield Daemon(process.pid, path, Path(log.name), stream)
         finally:
             process.terminate()
             process.wait()
