@@ -21,6 +21,9 @@ constexpr auto longest_turn = 3s;
 // A GPU counts as under verified load for this long after a right result.
 constexpr auto load_lasts = 2s;
 
+// The driver may free a context's memory about 0.1 s after its process has gone.
+constexpr auto time_to_free = 250ms;
+
 const Probe& tenant_probe() { return *std::ranges::find(catalog(), Lane::nvml, &Probe::lane); }
 
 }  // namespace
@@ -103,6 +106,11 @@ awaitable<bool> Run::check_gpus() {
   if (evidence_.cancelled) cuda = {};
   const bool incomplete = cuda.fault || std::ranges::any_of(cuda.devices, &Device::mig);
   if (tenants_matter || incomplete) co_await nvml.join();
+  // That memory may have been our own last worker's. One more look tells; many could find a gap in a tenant's work.
+  if (disturbs_tenants(plan_) && has_ownerless_memory(evidence_.guest) && after(2 * time_to_free) < nvml_deadline) {
+    co_await sleep(time_to_free);
+    co_await reader_.read_lane(Lane::nvml, nvml_alone, nvml_deadline);
+  }
   if (!nvml_planned && incomplete && Clock::now() < nvml_deadline)
     co_await reader_.read_lane(Lane::nvml, nvml_alone, nvml_deadline);
   if ((tenants_matter || incomplete) && listing_is_outdated(warm_listing)) co_return false;

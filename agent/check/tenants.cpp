@@ -56,6 +56,14 @@ LeftAlone reason_to_leave(const Device& device, const Plan& plan, const Guest& g
 
 bool disturbs_tenants(const Plan& plan) { return plan.heaviest() == Level::full && !plan.run.force; }
 
+bool has_ownerless_memory(const Guest& guest) {
+  const auto on_device = [](const NvmlDevice& device) { return device.processes.empty() && device.unlisted_bytes > 0; };
+  const auto on_card = [&](const NvmlGpu& gpu) {
+    return on_device(gpu) || std::ranges::any_of(gpu.instances, on_device);
+  };
+  return guest.nvml && std::ranges::any_of(guest.nvml->gpus, on_card);
+}
+
 bool must_look_for_tenant(const Device& device, const Plan& plan, const Guest& guest) {
   return disturbs_tenants(plan) && !find_with_tenants(guest, device.uuid);
 }

@@ -13,6 +13,8 @@ JETSON = f"integrated=1,{LIST_FAILS},fail=nvmlDeviceGetMemoryInfo,error=3"
     [
         "hidden-tenant=300",
         "mig=1,hidden-tenant=300",
+        "hidden-tenant=300,freeing=531",
+        "freeing=531,fail=nvmlDeviceGetMemoryInfo#4",
         "hidden-tenant=1200,numa=1",
         "hidden-tenant=300,fail=nvmlDeviceGetMemoryInfo#2",
         "hidden-tenant=1200,fail=nvmlDeviceGetMemoryInfo",
@@ -30,7 +32,16 @@ def test_full_leaves_a_gpu_that_may_have_a_tenant(guest, settings):
 
 @pytest.mark.parametrize(
     "settings",
-    ["display=400", "hidden-tenant=20", "hidden-tenant=500,numa=1", f"{LIST_FAILS},error=3", "fail=nvmlInit", JETSON],
+    [
+        "display=400",
+        "hidden-tenant=20",
+        "hidden-tenant=500,numa=1",
+        "freeing=531",
+        "gpus=2,freeing=531@1",
+        f"{LIST_FAILS},error=3",
+        "fail=nvmlInit",
+        JETSON,
+    ],
 )
 def test_full_runs_on_a_gpu_that_only_looks_used(guest, settings):
     guest.simulate(settings)

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <mutex>
 
 #include "tests/simulator/nvml/calls.hpp"
@@ -132,7 +133,9 @@ Result nvmlDeviceGetMemoryInfo_v2(Handle device, MemoryUse* memory) {
   ENTER(device->gpu);
   if (memory->version != MemoryUse{}.version) return argument_version_mismatch;
   const std::uint64_t total = memory_bytes(device->gpu);
-  const std::uint64_t used = std::min(total, tenant_bytes(device->gpu) + display_bytes(device->gpu));
+  static std::map<int, int> readings;
+  const std::uint64_t ended_bytes = readings[device->gpu]++ == 0 ? number("freeing", 0, device->gpu) << 20 : 0;
+  const std::uint64_t used = std::min(total, tenant_bytes(device->gpu) + display_bytes(device->gpu) + ended_bytes);
   return give(
       memory,
       MemoryUse{.total = total + reserved_bytes, .reserved = reserved_bytes, .free = total - used, .used = used});
