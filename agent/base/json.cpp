@@ -36,6 +36,10 @@ void append_json(std::string& text, const std::string& value) {
   }
 }
 
+void append_member_name(std::string& text, std::string_view name) {
+  text.append(text.back() == '{' ? "\"" : ",\"").append(name).append("\":");
+}
+
 // A whole number has no decimal point, and adding zero takes the sign off a negative zero.
 void append_json(std::string& text, double value) {
   text += std::isfinite(value) ? fmt::to_string(value + 0.0) : "null";

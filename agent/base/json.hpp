@@ -31,14 +31,12 @@ enum class Absent { null, omitted };
 void append_json(std::string& text, const std::string& value);
 void append_json(std::string& text, double value);
 
+// A member's name needs no escaping.
+void append_member_name(std::string& text, std::string_view name);
+
 // Writes the text directly, since building a document first took half of the daemon's time in a warm check.
 template <Absent absent, class T>
 void append_json(std::string& text, const T& value) {
-  const auto key = [&](const std::string& name) {
-    if (text.back() != '{') text += ',';
-    append_json(text, name);
-    text += ':';
-  };
   if constexpr (Optional<T>) {
     value ? append_json<absent>(text, *value) : void(text += "null");
   } else if constexpr (std::is_enum_v<T>) {
@@ -58,14 +56,16 @@ void append_json(std::string& text, const T& value) {
       if constexpr (absent == Absent::omitted && Optional<std::remove_cvref_t<decltype(element)>>) {
         if (!element) return;
       }
-      key(member.name);
+      append_member_name(text, member.name);
       append_json<absent>(text, element);
     });
     text += '}';
   } else if constexpr (requires { typename T::mapped_type; }) {
     text += '{';
     for (const auto& [name, element] : value) {
-      key(name);
+      if (text.back() != '{') text += ',';
+      append_json(text, name);
+      text += ':';
       append_json<absent>(text, element);
     }
     text += '}';
@@ -85,6 +85,33 @@ std::string json_text(const T& value) {
   std::string text;
   append_json<absent>(text, value);
   return text;
+}
+
+// Leaves out the values and empty lists that a reader has as defaults, which is quicker to parse. That reader must be
+// this same program.
+template <class T>
+std::string json_changes(const T& value, const T& defaults = {}) {
+  std::string text = "{";
+  for_each_member<T>([&](auto member) {
+    const auto& element = value.*member.pointer;
+    const auto& usual = defaults.*member.pointer;
+    using Element = std::remove_cvref_t<decltype(element)>;
+    if constexpr (boost::describe::has_describe_members<Element>::value) {
+      append_member_name(text, member.name);
+      text += json_changes(element, usual);
+    } else {
+      if constexpr (Optional<Element>) {
+        if (!element) return;
+      } else if constexpr (std::is_scalar_v<Element> || std::same_as<Element, std::string>) {
+        if (element == usual) return;
+      } else if (element.empty() && usual.empty()) {
+        return;
+      }
+      append_member_name(text, member.name);
+      append_json<Absent::omitted>(text, element);
+    }
+  });
+  return text += '}';
 }
 
 template <class T>

@@ -36,12 +36,12 @@ awaitable<void> GuestReader::read_rest(bool explaining) {
   std::ranges::sort(evidence_.readings, {}, [](const Measurement& reading) { return find_probe(reading.probe); });
 }
 
-awaitable<void> GuestReader::read_disk() {
+void GuestReader::start_reading_disk(TaskGroup& group) {
   std::vector<const Probe*> planned;
   for (const Probe& probe : catalog()) {
     if (probe.lane == Lane::disk && plan_.reads(probe.name)) planned.push_back(&probe);
   }
-  co_await read_lane(Lane::disk, std::move(planned), supervisor_.deadline);
+  if (!planned.empty()) group.start(read_lane(Lane::disk, std::move(planned), supervisor_.deadline));
 }
 
 awaitable<void> GuestReader::read_lane(Lane lane, std::vector<const Probe*> probes, Deadline deadline) {

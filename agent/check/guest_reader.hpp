@@ -16,7 +16,7 @@ class GuestReader {
   awaitable<void> read_lane(Lane lane, std::vector<const Probe*> probes, Deadline deadline);
 
   // No probe of a GPU changes what is installed, so that is read beside them.
-  awaitable<void> read_disk();
+  void start_reading_disk(TaskGroup& group);
 
   // Reads what the plan has and has not been read yet, and everything if a failure needs explaining. After a long
   // check NVML is read again, for what the load has done.

@@ -66,9 +66,11 @@ awaitable<Evidence> Run::gather() {
   pool_.wake();
 
   const bool opens_gpus = plan_.starts_cuda() || plan_.reads(tenant_probe().name);
-  evidence_.unheld_confidential = opens_gpus && !plan_.run.force && unheld_confidential(paths_);
+  // A guest does not turn confidential, so the answer holds for as long as a context stays warm.
+  if (!pool_.has_warm_context()) pool_.confidential = confidential_guest(Sysroot(paths_.sysroot));
+  evidence_.unheld_confidential = opens_gpus && !plan_.run.force && pool_.confidential && unheld_confidential(paths_);
   TaskGroup disk;
-  disk.start(reader_.read_disk());
+  reader_.start_reading_disk(disk);
   for (bool done = !plan_.starts_cuda() || evidence_.unheld_confidential; !done;) done = co_await check_gpus();
 
   co_await disk.join();

@@ -21,8 +21,7 @@ namespace {
 
 void send(const Reply& reply) {
   static FILE* const supervisor = fdopen(worker_socket_fd, "w");
-  if (std::fputs((json_text<Absent::omitted>(reply) + '\n').c_str(), supervisor) < 0 || std::fflush(supervisor) != 0)
-    _exit(0);
+  if (std::fputs((json_changes(reply) + '\n').c_str(), supervisor) < 0 || std::fflush(supervisor) != 0) _exit(0);
 }
 
 // The worker ends when the supervisor has gone.

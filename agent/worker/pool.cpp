@@ -78,6 +78,10 @@ bool Pool::is_own(pid_t pid) const {
   return std::ranges::count(workers_, pid, &Worker::pid) > 0 || (beside_ && beside_->is_own(pid));
 }
 
+bool Pool::has_warm_context() const {
+  return std::ranges::any_of(workers_, [](const Held& worker) { return worker->has_context && !worker->killed(); });
+}
+
 awaitable<bool> Pool::retire(Held worker, Deadline deadline) {
   worker->kill();
   start_reaping();

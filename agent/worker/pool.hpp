@@ -21,6 +21,7 @@ class Pool {
   Held find(const Role& role) const;
   void prepare(Lane passive);  // starts its worker ahead of need, if it can
   bool is_own(pid_t pid) const;
+  bool has_warm_context() const;
 
   awaitable<bool> retire(Held worker, Deadline deadline);  // true once it has gone
   awaitable<void> retire_contexts(Deadline deadline);
@@ -35,6 +36,7 @@ class Pool {
 
   // The GPUs and instances that NVML listed last. When they change, a warm worker's list is out of date.
   std::optional<std::set<std::string>> inventory;
+  bool confidential = false;  // the guest is, as read before the warm contexts were made
 
  private:
   awaitable<void> reap();

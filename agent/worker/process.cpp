@@ -93,7 +93,7 @@ awaitable<Reply> Worker::ask(const Task& task, CallWatch& watch, const Requests&
   Alarm alarm;
   keep_watch(watch, alarm);
   busy_ = true;
-  const std::string request = json_text(task) + '\n';
+  const std::string request = json_changes(task) + '\n';
   const Deadline awake_until = after(Seconds(0.001));
   for (bool open = co_await write_all(socket_, request); open;) {
     while (const auto line = take_line(input_)) {

@@ -32,6 +32,23 @@ TEST(Json, AbsentMembersAreNullOrLeftOut) {
   EXPECT_EQ(json_text<Absent::omitted>(CudaStart{}), R"({"library":"","version":0,"devices":[]})");
 }
 
+struct WithDefaults {
+  Fault fault{.call = "cuInit", .code = 3};
+  std::vector<int> retries{1};
+  double ratio = 1;
+};
+BOOST_DESCRIBE_STRUCT(WithDefaults, (), (fault, retries, ratio))
+
+TEST(Json, ChangesLeaveOutOnlyWhatTheReaderHasAlready) {
+  EXPECT_EQ(json_changes(Measurement{.mismatches = 1}), R"({"mismatches":1})");
+  EXPECT_EQ(json_changes(WithDefaults{}), R"({"fault":{},"retries":[1]})");
+  for (const WithDefaults& sent : {WithDefaults{.fault = {}, .retries = {}, .ratio = 0}, WithDefaults{.ratio = NAN}}) {
+    WithDefaults received;
+    decode(parse_json(json_changes(sent)), received);
+    EXPECT_EQ(json_text(received), json_text(sent));
+  }
+}
+
 TEST(Json, WrongTypeNamesTheMember) {
   Device device;
   try {
