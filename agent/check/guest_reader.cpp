@@ -8,6 +8,9 @@
 namespace gpuproof {
 namespace {
 
+// The driver may free a context's memory about 0.1 s after its process has gone.
+constexpr Seconds time_to_free(0.25);
+
 // Takes each member that a passive probe has filled.
 void merge(Guest& into, Guest read, const Pool& pool) {
   if (read.nvml) keep_only_tenants(*read.nvml, into, pool);
@@ -34,6 +37,26 @@ awaitable<void> GuestReader::read_rest(bool explaining) {
   for (const auto& [lane, probes] : lanes) side_by_side.start(read_lane(lane, probes, supervisor_.deadline));
   co_await side_by_side.join();
   std::ranges::sort(evidence_.readings, {}, [](const Measurement& reading) { return find_probe(reading.probe); });
+}
+
+awaitable<void> GuestReader::look_again_at_ownerless_memory(const Probe& nvml, Deadline deadline) {
+  const std::vector<NvmlDevice*> in_doubt = with_ownerless_memory(evidence_.guest);
+  if (in_doubt.empty() || after(2 * time_to_free) > deadline) co_return;
+  co_await sleep(time_to_free);
+  const Role role{nvml.lane};
+  const Task task{.paths = paths_, .probe = std::string(nvml.name)};
+  const Worker::Requests none;
+  try {
+    if (evidence_.cancelled) co_return;
+    const Pool::Held worker = co_await pool_.get(role, "", deadline);
+    const Reply reply = co_await supervisor_.ask(worker, task, deadline, none);
+    for (NvmlDevice* device : in_doubt) {
+      const NvmlDevice* now = reply.guest.nvml ? reply.guest.nvml->find(device->uuid) : nullptr;
+      if (now && now->surely_idle()) *device = *now;
+    }
+  } catch (const Fault&) {
+    co_return;  // read_rest asks again, and reports it
+  }
 }
 
 void GuestReader::start_reading_disk(TaskGroup& group) {

@@ -15,6 +15,10 @@ class GuestReader {
 
   awaitable<void> read_lane(Lane lane, std::vector<const Probe*> probes, Deadline deadline);
 
+  // Memory with no process may be that of one which has just ended, such as our own last worker. One more look
+  // tells, where many could find a gap in a tenant's work. Unless that look shows an idle GPU, it changes nothing.
+  awaitable<void> look_again_at_ownerless_memory(const Probe& nvml, Deadline deadline);
+
   // No probe of a GPU changes what is installed, so that is read beside them.
   void start_reading_disk(TaskGroup& group);
 

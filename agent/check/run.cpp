@@ -21,9 +21,6 @@ constexpr auto longest_turn = 3s;
 // A GPU counts as under verified load for this long after a right result.
 constexpr auto load_lasts = 2s;
 
-// The driver may free a context's memory about 0.1 s after its process has gone.
-constexpr auto time_to_free = 250ms;
-
 const Probe& tenant_probe() { return *std::ranges::find(catalog(), Lane::nvml, &Probe::lane); }
 
 }  // namespace
@@ -66,8 +63,9 @@ awaitable<Evidence> Run::gather() {
   pool_.wake();
 
   const bool opens_gpus = plan_.starts_cuda() || plan_.reads(tenant_probe().name);
-  // A guest does not turn confidential, so the answer holds for as long as a context stays warm.
-  if (!pool_.has_warm_context()) pool_.confidential = confidential_guest(Sysroot(paths_.sysroot));
+  // The answer matters when GPUs are opened, so it is kept while a warm context is to be used.
+  if (!pool_.has_warm_context() || disturbs_tenants(plan_))
+    pool_.confidential = confidential_guest(Sysroot(paths_.sysroot));
   evidence_.unheld_confidential = opens_gpus && !plan_.run.force && pool_.confidential && unheld_confidential(paths_);
   TaskGroup disk;
   reader_.start_reading_disk(disk);
@@ -108,11 +106,7 @@ awaitable<bool> Run::check_gpus() {
   if (evidence_.cancelled) cuda = {};
   const bool incomplete = cuda.fault || std::ranges::any_of(cuda.devices, &Device::mig);
   if (tenants_matter || incomplete) co_await nvml.join();
-  // That memory may have been our own last worker's. One more look tells; many could find a gap in a tenant's work.
-  if (disturbs_tenants(plan_) && has_ownerless_memory(evidence_.guest) && after(2 * time_to_free) < nvml_deadline) {
-    co_await sleep(time_to_free);
-    co_await reader_.read_lane(Lane::nvml, nvml_alone, nvml_deadline);
-  }
+  if (disturbs_tenants(plan_)) co_await reader_.look_again_at_ownerless_memory(tenant_probe(), nvml_deadline);
   if (!nvml_planned && incomplete && Clock::now() < nvml_deadline)
     co_await reader_.read_lane(Lane::nvml, nvml_alone, nvml_deadline);
   if ((tenants_matter || incomplete) && listing_is_outdated(warm_listing)) co_return false;

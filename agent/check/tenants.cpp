@@ -56,12 +56,17 @@ LeftAlone reason_to_leave(const Device& device, const Plan& plan, const Guest& g
 
 bool disturbs_tenants(const Plan& plan) { return plan.heaviest() == Level::full && !plan.run.force; }
 
-bool has_ownerless_memory(const Guest& guest) {
-  const auto on_device = [](const NvmlDevice& device) { return device.processes.empty() && device.unlisted_bytes > 0; };
-  const auto on_card = [&](const NvmlGpu& gpu) {
-    return on_device(gpu) || std::ranges::any_of(gpu.instances, on_device);
+std::vector<NvmlDevice*> with_ownerless_memory(Guest& guest) {
+  std::vector<NvmlDevice*> found;
+  if (!guest.nvml) return found;
+  const auto consider = [&](NvmlDevice& device) {
+    if (device.processes.empty() && device.unlisted_bytes > 0) found.push_back(&device);
   };
-  return guest.nvml && std::ranges::any_of(guest.nvml->gpus, on_card);
+  for (NvmlGpu& gpu : guest.nvml->gpus) {
+    consider(gpu);
+    std::ranges::for_each(gpu.instances, consider);
+  }
+  return found;
 }
 
 bool must_look_for_tenant(const Device& device, const Plan& plan, const Guest& guest) {

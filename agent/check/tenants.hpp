@@ -13,8 +13,8 @@ LeftAlone reason_to_leave(const Device& device, const Plan& plan, const Guest& g
 
 bool disturbs_tenants(const Plan& plan);
 
-// Whether some GPU has memory in use and no process listed, as it has for a moment after a process has ended.
-bool has_ownerless_memory(const Guest& guest);
+// The GPUs and instances with memory in use and no process listed.
+std::vector<NvmlDevice*> with_ownerless_memory(Guest& guest);
 
 // Where NVML says nothing of a GPU, its worker has to look at how much of its memory is in use.
 bool must_look_for_tenant(const Device& device, const Plan& plan, const Guest& guest);
