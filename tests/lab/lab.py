@@ -109,7 +109,8 @@ class Lab(Qemu):
         reports = {}
         for user, prefix in USERS.items():
             file = f"/tmp/{name}-{user}.json"
-            self.sh(f"{environment} {prefix} gpuproof snapshot {file} >/tmp/output 2>&1")
+            # Where the module refuses the GPU, an emulated cuInit can outlast the default timeout.
+            self.sh(f"{environment} {prefix} gpuproof snapshot {file} --timeout 3m >/tmp/output 2>&1")
             folder = SNAPSHOTS if os.environ.get("GPUPROOF_WRITE_SNAPSHOTS") else self.folder
             (folder / f"{name}-{user}.json").write_text(self.sh(f"cat {file}") + "\n")
             reports[user] = valid(json.loads(self.sh(f"gpuproof check --replay {file} --format json", status=1)))
