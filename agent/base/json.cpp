@@ -30,14 +30,17 @@ std::string dump(const Json& json, int indent) { return json.dump(indent, ' ', t
 void append_json(std::string& text, const std::string& value) {
   const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
   if (std::ranges::all_of(value, is_plain)) {
-    text.append(1, '"').append(value).append(1, '"');
+    text += '"';
+    text += value;
+    text += '"';
   } else {
     text += dump(value);
   }
 }
 
-void append_member_name(std::string& text, std::string_view name) {
-  text.append(text.back() == '{' ? "\"" : ",\"").append(name).append("\":");
+void append_key(std::string& text, std::span<const char> key) {
+  if (text.back() == '{') key = key.subspan(1);
+  text.append(key.data(), key.size());
 }
 
 // A whole number has no decimal point, and adding zero takes the sign off a negative zero.

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <boost/describe.hpp>
 #include <boost/mp11/algorithm.hpp>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -31,8 +33,19 @@ enum class Absent { null, omitted };
 void append_json(std::string& text, const std::string& value);
 void append_json(std::string& text, double value);
 
-// A member's name needs no escaping.
-void append_member_name(std::string& text, std::string_view name);
+// A member's name with its comma, quotes and colon. It needs no escaping.
+template <class Member>
+inline constexpr auto member_key = [] {
+  constexpr std::string_view name = Member::name;
+  std::array<char, name.size() + 4> key{',', '"'};
+  name.copy(&key[2], name.size());
+  key[name.size() + 2] = '"';
+  key.back() = ':';
+  return key;
+}();
+
+// The first member of an object goes without the comma.
+void append_key(std::string& text, std::span<const char> key);
 
 // Writes the text directly, since building a document first took half of the daemon's time in a warm check.
 template <Absent absent, class T>
@@ -56,7 +69,7 @@ void append_json(std::string& text, const T& value) {
       if constexpr (absent == Absent::omitted && Optional<std::remove_cvref_t<decltype(element)>>) {
         if (!element) return;
       }
-      append_member_name(text, member.name);
+      append_key(text, member_key<decltype(member)>);
       append_json<absent>(text, element);
     });
     text += '}';
@@ -97,7 +110,7 @@ std::string json_changes(const T& value, const T& defaults = {}) {
     const auto& usual = defaults.*member.pointer;
     using Element = std::remove_cvref_t<decltype(element)>;
     if constexpr (boost::describe::has_describe_members<Element>::value) {
-      append_member_name(text, member.name);
+      append_key(text, member_key<decltype(member)>);
       text += json_changes(element, usual);
     } else {
       if constexpr (Optional<Element>) {
@@ -107,7 +120,7 @@ std::string json_changes(const T& value, const T& defaults = {}) {
       } else if (element.empty() && usual.empty()) {
         return;
       }
-      append_member_name(text, member.name);
+      append_key(text, member_key<decltype(member)>);
       append_json<Absent::omitted>(text, element);
     }
   });
