@@ -1,15 +1,32 @@
+add_library(agent_settings INTERFACE)
+target_link_libraries(agent_settings INTERFACE probes nlohmann_json::nlohmann_json CLI11::CLI11)
+target_compile_definitions(agent_settings INTERFACE BOOST_ASIO_SEPARATE_COMPILATION GPUPROOF_VERSION="${PROJECT_VERSION}")
+# For a cached /healthz: its coroutine frames are all reused, and calls within a file may be inlined.
+target_compile_definitions(agent_settings INTERFACE BOOST_ASIO_RECYCLING_ALLOCATOR_CACHE_SIZE=8)
+add_compile_options(-fno-semantic-interposition)
+
+add_library(agent STATIC)
+target_link_libraries(agent PUBLIC agent_settings)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main.cpp$")
-add_library(agent STATIC ${sources})
+
+# A build for size still optimises for speed the folders in which a warm check spends its time. Their objects are
+# linked first, so that their copies of the libraries' templates are the ones that stay.
+if(CMAKE_BUILD_TYPE STREQUAL "MinSizeRel")
+  file(GLOB hot_sources base/*.cpp check/*.cpp worker/*.cpp)
+  list(REMOVE_ITEM sources ${hot_sources})
+  add_library(agent_hot OBJECT ${hot_sources})
+  target_link_libraries(agent_hot PRIVATE agent_settings)
+  target_compile_options(agent_hot PRIVATE -O2)
+  unite_by_folder(agent_hot ${hot_sources})
+  target_link_libraries(agent INTERFACE agent_hot $<TARGET_OBJECTS:agent_hot>)
+endif()
+
+target_sources(agent PRIVATE ${sources})
 embed(agent page_css report/page.css)
 embed(agent page_js server/page.js)
 embed(agent openapi server/openapi.json)
 embed(agent report_schema ../docs/report.schema.json)
-target_compile_definitions(agent PUBLIC BOOST_ASIO_SEPARATE_COMPILATION GPUPROOF_VERSION="${PROJECT_VERSION}")
-# For a cached /healthz: its coroutine frames are all reused, and calls within a file may be inlined.
-target_compile_definitions(agent PUBLIC BOOST_ASIO_RECYCLING_ALLOCATOR_CACHE_SIZE=8)
-target_compile_options(agent PRIVATE -fno-semantic-interposition)
-target_link_libraries(agent PUBLIC probes nlohmann_json::nlohmann_json CLI11::CLI11)
 target_precompile_headers(agent PRIVATE <utility> <algorithm> <filesystem> <list> <set> <fmt/format.h> <nlohmann/json.hpp>
                           <boost/describe.hpp> <boost/asio/as_tuple.hpp> <boost/asio/awaitable.hpp>
                           <boost/asio/posix/stream_descriptor.hpp> <boost/asio/steady_timer.hpp>
