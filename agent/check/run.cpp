@@ -60,7 +60,6 @@ awaitable<Evidence> Run::gather() {
   evidence_.named = plan_.named;
   evidence_.devices = plan_.run.devices;
   progress_({.probe = "start", .timeout_s = supervisor_.timeout.count()});
-  pool_.wake();
 
   const bool opens_gpus = plan_.starts_cuda() || plan_.reads(tenant_probe().name);
   // The answer matters when GPUs are opened, so it is kept while a warm context is to be used.

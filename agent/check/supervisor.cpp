@@ -19,17 +19,25 @@ bool starts_a_gpu(std::string_view call) {
   return std::ranges::count(calls, call) > 0;
 }
 
-}  // namespace
-
-Seconds time_allowed(const Plan& plan, const Paths& paths) {
-  if (plan.run.timeout) return *plan.run.timeout;
+std::size_t count_gpus(const Paths& paths) {
   std::error_code no_driver;
   const std::filesystem::directory_iterator gpus(paths.sysroot + "/proc/driver/nvidia/gpus", no_driver);
-  return plan.time_allowed(std::distance(begin(gpus), end(gpus)));
+  return std::distance(begin(gpus), end(gpus));
 }
 
+// A warm victory check runs on the GPUs that its worker listed. Counting them again would take 3% of its time.
+std::size_t gpus_to_check(const Plan& plan, const Paths& paths, Pool& pool) {
+  const bool victory_alone = plan.heaviest() == Level::victory && plan.also_read.empty() && !plan.health_check;
+  if (!victory_alone || !pool.has_warm_context()) pool.gpu_count = count_gpus(paths);
+  return pool.gpu_count;
+}
+
+}  // namespace
+
+Seconds time_allowed(const Plan& plan, const Paths& paths) { return plan.time_allowed(count_gpus(paths)); }
+
 Supervisor::Supervisor(const Plan& plan, const Paths& paths, Pool& pool)
-    : timeout(time_allowed(plan, paths)),
+    : timeout(plan.time_allowed(gpus_to_check(plan, paths, pool))),
       gpu_deadline(later(began, timeout - std::min<Seconds>((timeout - plan.burn()) / 5, 1s))),
       deadline(later(began, timeout)),
       plan_(plan),

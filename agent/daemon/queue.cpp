@@ -66,6 +66,7 @@ awaitable<void> Queue::work() {
     const auto publish = [this, &job](const Evidence& evidence) {
       hooks_.unfinished(job.plan, job.run->supervisor().began, evidence);
     };
+    pool_.wake();
     job.run.emplace(job.plan, paths_, pool_, progress, Run::Hooks{publish, hooks_.load_on});
     Evidence evidence = co_await job.run->gather();
     running_.reset();

@@ -37,6 +37,7 @@ class Pool {
   // The GPUs and instances that NVML listed last. When they change, a warm worker's list is out of date.
   std::optional<std::set<std::string>> inventory;
   bool confidential = false;  // the guest is, as read before the warm contexts were made
+  std::size_t gpu_count = 0;  // as the kernel's driver gave it last
 
  private:
   awaitable<void> reap();

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from product import cause, eventually, probe, run, valid
@@ -105,6 +106,29 @@ def test_hang_is_named_in_seconds_whatever_the_timeout(guest):
     report = guest.check()
     assert (cause(report), [gpu["index"] for gpu in report["gpus"] if gpu["status"] == "FAIL"]) == ("driver_hang", [3])
     assert report["duration_ms"] < 30_000
+
+
+@pytest.mark.parametrize("change", ["health", "a gate", "a dead worker"])
+def test_a_check_that_may_start_added_gpus_gets_their_time(guest, change):
+    def allowed_s(**parameters):
+        client.send("check", progress=True, **parameters)
+        first = client.receive()["params"]
+        assert result(client)["status"] == "OK"
+        return first["timeout_s"]
+
+    daemon = guest.serve()
+    with daemon.connect() as client:
+        assert allowed_s(level="victory") == allowed_s(level="victory") == 35
+        for gpu in range(2):
+            (guest.folder / f"root/proc/driver/nvidia/gpus/{gpu}").mkdir(parents=True)
+        if change == "a dead worker":
+            (worker,) = daemon.workers()
+            os.kill(worker, signal.SIGKILL)
+            status = Path(f"/proc/{worker}/status")
+            eventually(lambda: {"State:\tZ (zombie)", "Threads:\t1"} <= set(status.read_text().splitlines()))
+        parameters = {"health": {"level": "health"}, "a gate": {"level": "victory", "fail_on": "warning"}}
+        assert allowed_s(**parameters.get(change, {"level": "victory"})) == 65
+        assert allowed_s(level="victory") == 65
 
 
 def test_slow_start_gets_the_long_allowance(guest):
