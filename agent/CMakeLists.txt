@@ -12,7 +12,7 @@ list(FILTER sources EXCLUDE REGEX "/main.cpp$")
 
 # A build for size still optimises for speed the folders in which a warm check spends its time. Their objects are
 # linked first, so that their copies of the libraries' templates are the ones that stay.
-if(CMAKE_BUILD_TYPE STREQUAL "MinSizeRel")
+if(CMAKE_BUILD_TYPE STREQUAL "MinSizeRel" AND NOT GPUPROOF_SANITIZE)
   file(GLOB hot_sources base/*.cpp check/*.cpp worker/*.cpp)
   list(REMOVE_ITEM sources ${hot_sources})
   add_library(agent_hot OBJECT ${hot_sources})

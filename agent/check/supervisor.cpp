@@ -25,11 +25,11 @@ std::size_t count_gpus(const Paths& paths) {
   return std::distance(begin(gpus), end(gpus));
 }
 
-// A warm victory check runs on the GPUs that its worker listed. Counting them again would take 3% of its time.
-std::size_t gpus_to_check(const Plan& plan, const Paths& paths, Pool& pool) {
+// Asking the kernel would take 3% of a warm victory check's time. Any check that reads NVML may find new GPUs.
+std::size_t gpus_to_check(const Plan& plan, const Paths& paths, const Pool& pool) {
   const bool victory_alone = plan.heaviest() == Level::victory && plan.also_read.empty() && !plan.health_check;
-  if (!victory_alone || !pool.has_warm_context()) pool.gpu_count = count_gpus(paths);
-  return pool.gpu_count;
+  const std::optional<std::size_t> warm = victory_alone ? pool.gpus_if_all_warm() : std::nullopt;
+  return warm ? *warm : count_gpus(paths);
 }
 
 }  // namespace

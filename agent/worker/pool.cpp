@@ -82,6 +82,18 @@ bool Pool::has_warm_context() const {
   return std::ranges::any_of(workers_, [](const Held& worker) { return worker->has_context && !worker->killed(); });
 }
 
+std::optional<std::size_t> Pool::gpus_if_all_warm() const {
+  const auto lister = std::ranges::find_if(workers_, [](const Held& w) { return w->sees_all && !w->killed(); });
+  if (lister == workers_.end() || !(*lister)->cuda) return std::nullopt;
+  const std::vector<Device>& devices = (*lister)->cuda->devices;
+  const auto is_warm = [&](const Device& device) {
+    const Held worker = find({Lane::gpu, device.uuid});
+    return worker && worker->has_context && !device.mig();
+  };
+  if (devices.empty() || !std::ranges::all_of(devices, is_warm)) return std::nullopt;
+  return devices.size();
+}
+
 awaitable<bool> Pool::retire(Held worker, Deadline deadline) {
   worker->kill();
   start_reaping();

@@ -22,6 +22,8 @@ class Pool {
   void prepare(Lane passive);  // starts its worker ahead of need, if it can
   bool is_own(pid_t pid) const;
   bool has_warm_context() const;
+  // How many GPUs a warm worker lists, if each is a whole GPU with a warm context, so that none has to be started.
+  std::optional<std::size_t> gpus_if_all_warm() const;
 
   awaitable<bool> retire(Held worker, Deadline deadline);  // true once it has gone
   awaitable<void> retire_contexts(Deadline deadline);
@@ -37,7 +39,6 @@ class Pool {
   // The GPUs and instances that NVML listed last. When they change, a warm worker's list is out of date.
   std::optional<std::set<std::string>> inventory;
   bool confidential = false;  // the guest is, as read before the warm contexts were made
-  std::size_t gpu_count = 0;  // as the kernel's driver gave it last
 
  private:
   awaitable<void> reap();

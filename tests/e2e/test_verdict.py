@@ -22,6 +22,11 @@ def health(daemon, query=NOW):
     return status, codes(report)
 
 
+def add_gpus_to_the_kernel(guest, count):
+    for gpu in range(count):
+        (guest.folder / f"root/proc/driver/nvidia/gpus/{gpu}").mkdir(parents=True)
+
+
 def start_burn(client, burn="5m", gpu=0, **parameters):
     client.send("check", burn=burn, progress=True, **parameters)
     while True:
@@ -100,35 +105,49 @@ def test_hang_in_a_heavier_check_stands_until_its_probe_passes(guest):
 
 
 def test_hang_is_named_in_seconds_whatever_the_timeout(guest):
-    for gpu in range(8):
-        (guest.folder / f"root/proc/driver/nvidia/gpus/{gpu}").mkdir(parents=True)
+    add_gpus_to_the_kernel(guest, 8)
     guest.simulate("gpus=8,fault=hang@3")
     report = guest.check()
     assert (cause(report), [gpu["index"] for gpu in report["gpus"] if gpu["status"] == "FAIL"]) == ("driver_hang", [3])
     assert report["duration_ms"] < 30_000
 
 
-@pytest.mark.parametrize("change", ["health", "a gate", "a dead worker"])
-def test_a_check_that_may_start_added_gpus_gets_their_time(guest, change):
-    def allowed_s(**parameters):
-        client.send("check", progress=True, **parameters)
-        first = client.receive()["params"]
-        assert result(client)["status"] == "OK"
-        return first["timeout_s"]
+def allowed_s(client, **parameters):
+    client.send("check", progress=True, **{"level": "victory"} | parameters)
+    first = client.receive()["params"]
+    assert result(client)["status"] == "OK"
+    return first["timeout_s"]
 
+
+@pytest.mark.parametrize(
+    ("machine", "first", "second", "expected_s"),
+    [
+        pytest.param("gpus=2", {}, {}, 65, id="nothing starts"),
+        pytest.param("gpus=2", {}, {"level": "health"}, 125, id="NVML is read"),
+        pytest.param("gpus=2", {}, {"fail_on": "warning"}, 125, id="a gate reads NVML"),
+        pytest.param("gpus=2", {"device": 0}, {}, 125, id="one GPU is cold"),
+        pytest.param("gpus=2,mode=exclusive@0", {}, {}, 125, id="the lister has gone"),
+        pytest.param("mig=1", {}, {}, 125, id="MIG"),
+    ],
+)
+def test_a_check_that_may_start_a_gpu_gets_time_for_all_that_are_there_now(guest, machine, first, second, expected_s):
+    guest.simulate(machine)
+    with guest.serve().connect() as client:
+        assert allowed_s(client, **first) == 35
+        add_gpus_to_the_kernel(guest, 4)
+        assert allowed_s(client, **second) == expected_s
+
+
+def test_a_check_after_a_warm_worker_died_gets_time_for_all_gpus(guest):
     daemon = guest.serve()
     with daemon.connect() as client:
-        assert allowed_s(level="victory") == allowed_s(level="victory") == 35
-        for gpu in range(2):
-            (guest.folder / f"root/proc/driver/nvidia/gpus/{gpu}").mkdir(parents=True)
-        if change == "a dead worker":
-            (worker,) = daemon.workers()
-            os.kill(worker, signal.SIGKILL)
-            status = Path(f"/proc/{worker}/status")
-            eventually(lambda: {"State:\tZ (zombie)", "Threads:\t1"} <= set(status.read_text().splitlines()))
-        parameters = {"health": {"level": "health"}, "a gate": {"level": "victory", "fail_on": "warning"}}
-        assert allowed_s(**parameters.get(change, {"level": "victory"})) == 65
-        assert allowed_s(level="victory") == 65
+        assert allowed_s(client) == 35
+        add_gpus_to_the_kernel(guest, 4)
+        (worker,) = daemon.workers()
+        os.kill(worker, signal.SIGKILL)
+        status = Path(f"/proc/{worker}/status")
+        eventually(lambda: {"State:\tZ (zombie)", "Threads:\t1"} <= set(status.read_text().splitlines()))
+        assert allowed_s(client) == 125
 
 
 def test_slow_start_gets_the_long_allowance(guest):
