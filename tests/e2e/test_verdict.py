@@ -1,44 +1,13 @@
-"""The daemon's verdict over time: what stands, what clears it, and that no caller can delay it."""
+"""The daemon's verdict over time: what stands, and what clears it."""
 
 import json
 import os
 import signal
-import time
-from pathlib import Path
 
 import pytest
 from product import cause, eventually, probe, run, valid
 from sysroot import lay_out
-
-NOW = "?max_age=0"
-
-
-def codes(report):
-    return [finding["code"] for finding in report["findings"]]
-
-
-def health(daemon, query=NOW):
-    status, report = daemon.healthz(query)
-    return status, codes(report)
-
-
-def add_gpus_to_the_kernel(guest, count):
-    for gpu in range(count):
-        (guest.folder / f"root/proc/driver/nvidia/gpus/{gpu}").mkdir(parents=True)
-
-
-def start_burn(client, burn="5m", gpu=0, **parameters):
-    client.send("check", burn=burn, progress=True, **parameters)
-    while True:
-        progress = client.receive()["params"]
-        if (progress["probe"], progress["gpu"]) == ("burn", gpu) and progress["fraction"] > 0:
-            return
-
-
-def result(client):
-    while "id" not in (message := client.receive()):
-        pass
-    return valid(message["result"])
+from verdicts import NOW, codes, health, result, start_burn
 
 
 def clear(daemon, **parameters):
@@ -80,20 +49,6 @@ def test_gpu_under_verified_load_counts_as_checked_and_the_others_are_checked(gu
         assert health(daemon) == (503, ["wrong_result"])
 
 
-@pytest.mark.parametrize("call", ["cuLaunchKernel", "cuInit"])
-@pytest.mark.parametrize("level", ["health", "bringup"])
-def test_callers_long_timeout_does_not_delay_the_verdict(guest, call, level):
-    daemon = guest.serve("--timeout", "2s", "--keep-warm", "0")
-    assert health(daemon) == (200, [])
-    eventually(lambda: not daemon.workers())
-    guest.simulate(f"hang={call}")
-    made = len(guest.calls(call))
-    with daemon.connect() as client:
-        client.send("check", level=level, timeout="168h")
-        eventually(lambda: len(guest.calls(call)) > made)
-        assert health(daemon) == (503, ["driver_hang"])
-
-
 def test_hang_in_a_heavier_check_stands_until_its_probe_passes(guest):
     daemon = guest.serve("--timeout", "10s")
     guest.simulate("hang=cuStreamWaitEvent")
@@ -102,57 +57,6 @@ def test_hang_in_a_heavier_check_stands_until_its_probe_passes(guest):
     assert health(daemon) == (503, ["driver_hang"])
     daemon.check(probes="dma")
     assert health(daemon) == (200, [])
-
-
-def test_hang_is_named_in_seconds_whatever_the_timeout(guest):
-    add_gpus_to_the_kernel(guest, 8)
-    guest.simulate("gpus=8,fault=hang@3")
-    report = guest.check()
-    assert (cause(report), [gpu["index"] for gpu in report["gpus"] if gpu["status"] == "FAIL"]) == ("driver_hang", [3])
-    assert report["duration_ms"] < 30_000
-
-
-def allowed_s(client, **parameters):
-    client.send("check", progress=True, **{"level": "victory"} | parameters)
-    first = client.receive()["params"]
-    assert result(client)["status"] == "OK"
-    return first["timeout_s"]
-
-
-@pytest.mark.parametrize(
-    ("machine", "first", "second", "expected_s"),
-    [
-        pytest.param("gpus=2", {}, {}, 65, id="nothing starts"),
-        pytest.param("gpus=2", {}, {"level": "health"}, 125, id="NVML is read"),
-        pytest.param("gpus=2", {}, {"fail_on": "warning"}, 125, id="a gate reads NVML"),
-        pytest.param("gpus=2", {"device": 0}, {}, 125, id="one GPU is cold"),
-        pytest.param("gpus=2,mode=exclusive@0", {}, {}, 125, id="the lister has gone"),
-        pytest.param("mig=1", {}, {}, 125, id="MIG"),
-    ],
-)
-def test_a_check_that_may_start_a_gpu_gets_time_for_all_that_are_there_now(guest, machine, first, second, expected_s):
-    guest.simulate(machine)
-    with guest.serve().connect() as client:
-        assert allowed_s(client, **first) == 35
-        add_gpus_to_the_kernel(guest, 4)
-        assert allowed_s(client, **second) == expected_s
-
-
-def test_a_check_after_a_warm_worker_died_gets_time_for_all_gpus(guest):
-    daemon = guest.serve()
-    with daemon.connect() as client:
-        assert allowed_s(client) == 35
-        add_gpus_to_the_kernel(guest, 4)
-        (worker,) = daemon.workers()
-        os.kill(worker, signal.SIGKILL)
-        status = Path(f"/proc/{worker}/status")
-        eventually(lambda: {"State:\tZ (zombie)", "Threads:\t1"} <= set(status.read_text().splitlines()))
-        assert allowed_s(client) == 125
-
-
-def test_slow_start_gets_the_long_allowance(guest):
-    guest.simulate("slow=cuCtxCreate,delay=7000")
-    assert guest.check()["verdict"] == "healthy"
 
 
 @pytest.mark.parametrize("xid", [[], ["NVRM: Xid (PCI:0000:00:0d): 79, GPU has fallen off the bus."]])
@@ -280,30 +184,6 @@ def test_health_check_whose_worker_is_killed_looks_again(guest):
         assert client.rest().startswith(b"HTTP/1.1 200 ")
 
 
-def test_frozen_daemon_blames_no_gpu(guest):
-    guest.simulate("slow=cuStreamWaitEvent#1,delay=1000")
-    daemon = guest.serve("--timeout", "4s")
-    with daemon.connect() as client:
-        client.send("check", level="bringup")
-        eventually(lambda: guest.calls("cuStreamWaitEvent"))
-        daemon.process.send_signal(signal.SIGSTOP)
-        time.sleep(4)
-        daemon.process.send_signal(signal.SIGCONT)
-        assert result(client)["verdict"] == "unknown"
-    assert health(daemon, "") == (200, [])
-
-
-def test_a_check_that_was_frozen_is_worth_another_try(guest):
-    guest.simulate("hang=cuLaunchKernel")
-    check = guest.start("check", "--level", "victory", "--timeout", "3s", "--format", "json")
-    eventually(lambda: guest.calls("cuLaunchKernel"))
-    check.send_signal(signal.SIGSTOP)
-    time.sleep(3)
-    check.send_signal(signal.SIGCONT)
-    report = json.loads(check.communicate()[0])
-    assert (report["verdict"], report["action"], report["cause"]["transient"]) == ("unknown", "retry", True)
-
-
 def test_repair_is_seen_under_max_level_victory(guest):
     root = lay_out(guest.folder / "root", {"remove": ["dev/nvidia-uvm"]})
     guest.simulate("fail=cuInit")
@@ -322,16 +202,6 @@ def test_third_wrong_result_in_a_day_stands(guest):
         guest.simulate("")
         assert health(daemon) == after
     assert clear(daemon)["result"]["verdict"] == "healthy"
-
-
-def test_poller_is_answered_while_a_gpu_starts_slowly(guest):
-    daemon = guest.serve("--max-age", "100ms", "--keep-warm", "0")
-    assert health(daemon) == (200, [])
-    eventually(lambda: not daemon.workers())
-    guest.simulate("slow=cuInit,delay=5000,fault=nan")
-    time.sleep(0.1)
-    assert health(daemon, "") == (200, []) and daemon.log().count("check level=") == 1
-    assert health(daemon, "?max_age=100ms") == (503, ["wrong_result"])
 
 
 def test_daemons_expectation_holds_for_its_own_probes(guest):
@@ -380,13 +250,6 @@ def test_a_card_takes_its_faults_to_another_slot(guest, bad, after):
     guest.simulate(f"gpus=2,{after}")
     status, report = daemon.healthz(NOW)
     assert (status, cause(report), report["cause"]["gpu"]) == (503, "memory_error", 1 - bad)
-
-
-def test_a_hang_after_a_slow_start_stands_if_no_caller_cut_it_short(guest):
-    guest.simulate("slow=cuInit,delay=1500,hang=cuStreamWaitEvent")
-    daemon = guest.serve("--timeout", "5s")
-    assert cause(daemon.check(level="bringup")) == "driver_hang"
-    assert health(daemon) == (503, ["driver_hang"])
 
 
 def test_a_warm_context_goes_when_its_gpu_turns_exclusive(guest):
